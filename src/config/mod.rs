@@ -122,7 +122,7 @@ impl Default for Detection {
             // One scan, then two seconds for a call to turn suspect, keeps a decisive finding under five seconds.
             scan_interval: Period::seconds(2),
             // A scan that sees a process come or go lists at once, so this only bounds hangs that leave no trace.
-            list_interval: Period::seconds(10),
+            list_interval: Period::seconds(20),
             sweep_interval: Period::seconds(60),
             // containerd's own limit for a shim's state.
             suspect_after: Period::seconds(2),

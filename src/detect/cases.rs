@@ -88,8 +88,7 @@ impl Detector {
             };
             docket.file(subject, sign.since, sign.is_ripe(&self.settings)).signs.push(sign.clone());
         }
-        let is_kubelet_halted =
-            self.signs.iter().any(|sign| sign.role == Role::Kubelet && sign.kind >= super::SignKind::Frozen);
+        let is_kubelet_halted = self.signs.iter().any(|sign| sign.halts(Role::Kubelet));
         let is_excused = |stuck: &Stuck| runtime.dockershim && is_kubelet_halted && stuck.call.kind.api() == Api::Cri;
 
         let mut obstacle = None;

@@ -25,7 +25,7 @@ pub use signs::{Sign, SignKind};
 
 use crate::config::Detection;
 use crate::host::{Gauge, Limits, Scan, Wanted};
-use crate::report::Versions;
+use crate::report::{Role, Versions};
 use crate::runtime::{Call, CallKind, Product, Reply, Runtime};
 use crate::versions::{self, Catalogue};
 
@@ -145,8 +145,8 @@ impl Detector {
 
     fn returned(&mut self, call: &Call, reply: Reply, now: Time) {
         let Some(latency) = self.calls.returned(call, &reply, now) else { return };
-        // A call that waited out a halt of the daemon says nothing of the node's speed.
-        let is_halt = |sign: &Sign| sign.container.is_none() && sign.kind >= SignKind::Frozen;
+        // A call that waited out a halt of the daemon, or of kubelet's dockershim, says nothing of the node's speed.
+        let is_halt = |sign: &Sign| sign.halts(Role::Daemon) || sign.halts(Role::Kubelet);
         let was_held_up = latency >= Duration::from_secs(1) && self.signs.iter().any(is_halt);
         if !was_held_up && !matches!(reply, Reply::Failed(_) | Reply::Silent) {
             self.latency.record(call, latency, self.inventory.len(), now);

@@ -146,7 +146,7 @@ impl Detector {
 
         let suspects = self.suspects(now);
         let stuck: Vec<_> = self.calls.stuck(now).collect();
-        let is_halted = self.signs.iter().any(|sign| sign.container.is_none() && sign.role != Role::Kubelet);
+        let is_halted = self.signs.iter().any(|sign| sign.halts(Role::Daemon));
         let is_slow = self.note_strain(now);
         let is_failing = stuck.iter().any(|stuck| stuck.call.id.is_none() && stuck.call.kind.is_list());
         self.list(changed || reconnected || is_halted || is_slow || is_failing || !suspects.is_empty(), now);
@@ -225,6 +225,8 @@ impl Detector {
         }
         calls.extend(self.inventory.iter().flat_map(|container| self.probes(&container.id, false)));
         calls.extend(self.scan.iter().flat_map(|scan| scan.shims.iter()).filter_map(|id| self.shim_state(id)));
+        // Waking a shim costs more than its answer, so it gets its pod's calls together.
+        calls.sort_by_cached_key(|call| call.id.as_ref().map(|id| self.unit(id)));
         for call in calls {
             self.calls.want(call, ALERT_PACE, now);
         }

@@ -54,6 +54,11 @@ impl Sign {
         self.last_look.saturating_sub(self.since)
     }
 
+    /// Whether a daemon or kubelet, as `role` says, is stopped or frozen.
+    pub fn halts(&self, role: Role) -> bool {
+        self.role == role && self.kind >= SignKind::Frozen
+    }
+
     fn is_seen_twice(&self) -> bool {
         self.last_look >= self.first_look + BETWEEN_LOOKS
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use crate::text::printable;
 
@@ -37,7 +37,7 @@ impl Axis {
     }
 }
 
-pub fn figure(height: f64, caption: &str, content: Markup) -> Markup {
+pub fn figure(height: f64, caption: &str, content: Html) -> Html {
     html! {
         svg viewBox={ "0 0 " (WIDTH) " " (height) } role="img" aria-label=(printable(caption)) { (content) }
         figcaption { (printable(caption)) }
@@ -45,16 +45,16 @@ pub fn figure(height: f64, caption: &str, content: Markup) -> Markup {
 }
 
 /// Text centred on `y`. `anchor` is `start`, `middle` or `end`.
-pub fn label(x: f64, y: f64, anchor: &str, text: &str) -> Markup {
+pub fn label(x: f64, y: f64, anchor: &str, text: &str) -> Html {
     html! { text x=(x) y=(y) text-anchor=(anchor) dominant-baseline="central" { (printable(text)) } }
 }
 
-pub fn line(class: &str, (x1, y1): (f64, f64), (x2, y2): (f64, f64)) -> Markup {
+pub fn line(class: &str, (x1, y1): (f64, f64), (x2, y2): (f64, f64)) -> Html {
     html! { line class=(class) x1=(x1) y1=(y1) x2=(x2) y2=(y2) {} }
 }
 
 /// A grid line across the x axis, labelled on its left.
-pub fn level(x: &Axis, y: f64, text: &str) -> Markup {
+pub fn level(x: &Axis, y: f64, text: &str) -> Html {
     html! {
         (line("grid", (x.positions.start, y), (x.positions.end, y)))
         (label(x.positions.start - 8.0, y, "end", text))
@@ -62,7 +62,7 @@ pub fn level(x: &Axis, y: f64, text: &str) -> Markup {
 }
 
 /// A grid line from `top` to `bottom`, labelled below.
-pub fn upright(x: f64, top: f64, bottom: f64, text: &str) -> Markup {
+pub fn upright(x: f64, top: f64, bottom: f64, text: &str) -> Html {
     html! {
         (line("grid", (x, top), (x, bottom)))
         (label(x, bottom + LINE * 0.75, "middle", text))

@@ -1,6 +1,6 @@
 //! A document as one page that needs nothing else: no script, no font, no network.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::{Block, Document};
 use crate::text::printable;
@@ -15,7 +15,7 @@ impl Document {
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                     title { (printable(&self.title)) }
-                    style { (PreEscaped(include_str!("page.css"))) }
+                    style { (Html::from_already_escaped_const(include_str!("page.css"))) }
                 }
                 body {
                     h1 { (printable(&self.title)) }
@@ -27,7 +27,7 @@ impl Document {
     }
 }
 
-fn element(block: &Block) -> Markup {
+fn element(block: &Block) -> Html {
     html! {
         @match block {
             Block::Lead(text) => p.lead { (printable(text)) },

@@ -26,7 +26,7 @@ pub enum Block {
     /// Lines whose alignment matters.
     Preformatted(Vec<String>),
     /// A picture of what a table also says, so that only the page needs to show it.
-    Figure(maud::Markup),
+    Figure(maud::Html),
 }
 
 impl Document {
@@ -53,7 +53,7 @@ impl Block {
             Self::Facts(facts) => facts.is_empty(),
             Self::List(lines) | Self::Preformatted(lines) => lines.is_empty(),
             Self::Table(_, rows) => rows.is_empty(),
-            Self::Figure(markup) => markup.0.is_empty(),
+            Self::Figure(markup) => markup.clone().into_string().is_empty(),
         }
     }
 }

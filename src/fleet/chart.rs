@@ -1,6 +1,6 @@
 //! Stall rates with their intervals, by version and against density.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::analysis::{Comparison, Standing};
 use super::conclusion::figure;
@@ -15,7 +15,7 @@ const NAME_BYTES: usize = 44;
 const DENSITY_HEIGHT: f64 = 300.0;
 const CAPTION: &str = "with 95% intervals. An arrow marks an interval that leaves the chart.";
 
-pub fn versions(groups: &[&Comparison]) -> Markup {
+pub fn versions(groups: &[&Comparison]) -> Html {
     let Some(values) = range(groups) else { return html! {} };
     let x = Axis { values, positions: NAMES_WIDTH..WIDTH - 2.0 * LINE };
     let (mut rows, mut y) = (Vec::new(), 0.0);
@@ -38,7 +38,7 @@ pub fn versions(groups: &[&Comparison]) -> Markup {
     chart::figure(y + 1.5 * LINE, &format!("Stalls a node-week for each version, {CAPTION}"), content)
 }
 
-pub fn density(bands: &[&Comparison]) -> Markup {
+pub fn density(bands: &[&Comparison]) -> Html {
     let Some(values) = range(bands) else { return html! {} };
     let bottom = DENSITY_HEIGHT - 2.5 * LINE;
     let x = Axis { values: -0.5..bands.len() as f64 - 0.5, positions: 3.0 * LINE..WIDTH - LINE };
@@ -69,7 +69,7 @@ fn range(groups: &[&Comparison]) -> Option<std::ops::Range<f64>> {
     highest(FEWEST_AFFECTED).or_else(|| highest(1)).map(|high| 0.0..high * 1.05)
 }
 
-fn whisker(rate: &Estimate, axis: &Axis, place: impl Fn(f64) -> (f64, f64), arrow: &str) -> Markup {
+fn whisker(rate: &Estimate, axis: &Axis, place: impl Fn(f64) -> (f64, f64), arrow: &str) -> Html {
     let [low, (x, y), high] = [rate.low, rate.value, rate.high].map(|value| place(axis.at(value)));
     html! {
         (chart::line("", low, high))

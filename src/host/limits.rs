@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::os::unix::fs::FileTypeExt;
 
-use procfs::{FromRead, LoadAverage};
 use rustix::process::Pid;
 
 use super::cgroup::Hierarchy;
@@ -39,8 +38,7 @@ pub struct Limits {
 
 pub fn read(proc: &Proc, pids: &Hierarchy, daemons: &[i32]) -> Limits {
     let number = |path: &std::path::Path| proc.file(path)?.trim().parse::<f64>().ok();
-    let threads = || proc.file(&proc.path("loadavg"))?.split([' ', '/']).nth(4)?.parse().ok();
-    let of_node = |limit: &str| Some(Gauge { value: threads()?, limit: number(&proc.path(limit))? });
+    let of_node = |limit: &str| Some(Gauge { value: proc.load()?.max.into(), limit: number(&proc.path(limit))? });
     let of_cgroup = |pid: &i32| {
         let (_, _, directory) = pids.directory(&proc.lockless(*pid, "cgroup")?)?;
         Some(Gauge { value: number(&directory.join("pids.current"))?, limit: number(&directory.join("pids.max"))? })
@@ -72,7 +70,7 @@ pub fn read(proc: &Proc, pids: &Hierarchy, daemons: &[i32]) -> Limits {
 
 /// The load average lags behind a sudden rush, so those that are ready to run now count too.
 pub fn crowding(proc: &Proc) -> Option<f64> {
-    let load = LoadAverage::from_read(proc.file(&proc.path("loadavg"))?.as_bytes()).ok()?;
+    let load = proc.load()?;
     // plegwatch itself may be confined to fewer CPUs than the node has.
     let cpus = rustix::thread::sched_getaffinity(Some(Pid::INIT)).ok()?.count();
     Some(f64::from(load.one).max(load.cur.into()) / f64::from(cpus))

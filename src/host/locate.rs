@@ -1,8 +1,5 @@
 //! Decides which runtime to judge: the one named, else kubelet's, else the one seen before, else the one that is there.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-
 use super::arguments::flag;
 use super::kubelet::{K3S_CONTAINERD, Kubelet};
 use super::socket::Opener;
@@ -121,9 +118,7 @@ impl Locator<'_> {
     /// A daemon in a container names paths that are not the host's.
     fn shares_hosts_root(&self, socket: &Socket) -> bool {
         let proc = self.opener.proc;
-        let identity = |root: PathBuf| proc.metadata(&root).ok().map(|root| (root.dev(), root.ino()));
-        let own = socket.daemon.and_then(|pid| identity(proc.path_of(pid, "root")));
-        own.is_some() && own == identity(proc.host_root())
+        socket.daemon.and_then(|pid| proc.is_same_file(&proc.path_of(pid, "root"), &proc.host_root())) == Some(true)
     }
 
     fn flag_of(&self, socket: &Socket, name: &str) -> Option<String> {

@@ -8,13 +8,15 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use procfs::FromRead;
+use nix::time::ClockId;
 use procfs::process::Stat;
+use procfs::{FromRead, LoadAverage};
 
 /// Command lines, mount tables and bundles are far smaller.
 const FILE_LIMIT: u64 = 8 << 20;
@@ -153,8 +155,22 @@ impl Proc {
 
     /// To the nanosecond, over all threads. It costs a tenth of what `stat` does, and takes no lock that may block.
     pub fn cpu_time(&self, pid: i32) -> Option<Duration> {
-        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid)).ok()?;
-        clock.now().ok().map(Duration::from)
+        clock(pid)?.now().ok().map(Duration::from)
+    }
+
+    /// Whether this is the pid of a process, and not of one of its further threads. It opens no file.
+    pub fn exists(&self, pid: i32) -> bool {
+        clock(pid).is_some()
+    }
+
+    pub fn load(&self) -> Option<LoadAverage> {
+        LoadAverage::from_read(self.file(&self.path("loadavg"))?.as_bytes()).ok()
+    }
+
+    /// Whether both paths lead to one file. None if either cannot be reached.
+    pub fn is_same_file(&self, one: &Path, other: &Path) -> Option<bool> {
+        let identity = |path: &Path| self.metadata(path).map(|file| (file.dev(), file.ino())).ok();
+        Some(identity(one)? == identity(other)?)
     }
 
     /// The root of the node's files. In a pod with `hostPID` it is not plegwatch's own.
@@ -199,6 +215,10 @@ impl Proc {
 /// The value of a `Key: value` line.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+}
+
+fn clock(pid: i32) -> Option<ClockId> {
+    nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid)).ok()
 }
 
 fn sample_of_status(status: &str) -> Option<Sample> {

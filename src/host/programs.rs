@@ -88,8 +88,7 @@ fn oci_runtime(proc: &Proc, shim: i32) -> Option<Program> {
 }
 
 fn foreign_root(proc: &Proc, pid: i32) -> Option<PathBuf> {
-    let identity = |path: &Path| proc.metadata(path).map(|root| (root.dev(), root.ino())).ok();
-    Some(proc.path_of(pid, "root")).filter(|root| identity(root) != identity(Path::new("/")))
+    Some(proc.path_of(pid, "root")).filter(|root| proc.is_same_file(root, Path::new("/")) != Some(true))
 }
 
 impl Program {

@@ -14,7 +14,7 @@ use super::kubelet::{self, Kubelet};
 use super::locate::Locator;
 use super::proc::Proc;
 use super::socket::{self, Opener};
-use super::table::Table;
+use super::table::{Depth, Table};
 use super::{Helper, Job, Scan, Scene, Wanted, bundle, limits, programs};
 use crate::report::{Obstacle, Role};
 use crate::runtime::{Id, Runtime, Socket};
@@ -63,7 +63,12 @@ impl Scanner {
     /// `blocked` holds the subjects on which earlier reads are still blocked.
     pub fn scan(&mut self, wanted: &Wanted, blocked: Vec<u64>) -> Scan {
         self.proc.blocked = blocked;
-        let mut stirred = self.table.refresh(&self.proc, wanted.everything);
+        let depth = match wanted {
+            Wanted { everything: true, .. } => Depth::Everything,
+            _ if *wanted == Wanted::default() => Depth::Glance,
+            _ => Depth::Listing,
+        };
+        let mut stirred = self.table.refresh(&self.proc, depth);
         let runtime = self.locate(stirred);
         let mut scan =
             Scan { kubernetes: self.max_pods.is_some(), max_pods: self.max_pods, ..Scan::of(runtime.clone()) };

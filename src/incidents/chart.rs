@@ -1,7 +1,7 @@
 //! An incident's latency over time, with its milestones.
 
 use jiff::Timestamp;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::record::{DETECTED, ENDED, Incident, ONSET};
 use crate::document::chart::{self, Axis, LINE, WIDTH};
@@ -21,7 +21,7 @@ const STEPS: [f64; 12] = [1., 5., 15., 30., 60., 120., 300., 900., 1800., 3600.,
 /// The colours in page.css. Further calls repeat them, dashed.
 const COLOURS: usize = 5;
 
-pub fn latency(incident: &Incident) -> Markup {
+pub fn latency(incident: &Incident) -> Html {
     let calls: Vec<&str> = super::latency::changes(&incident.latency, incident.finding.since).into_keys().collect();
     let Some(first) = incident.latency.first().filter(|_| !calls.is_empty()) else { return html! {} };
     let marks = marks(incident);

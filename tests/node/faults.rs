@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use plegwatch::report::{Cause, Report};
 
-use crate::lab::{Agent, Fault, Undo, create_pod, eventually, is_docker, json, put, sh, try_sh};
+use crate::lab::{Agent, Fault, Undo, create_pod, eventually, is_docker, json, put, report_until, sh, try_sh};
 use crate::verdict::{Verdict, alarms, await_health, parse, verdict, verdicts};
 
 fn expected(fault: &Fault) -> Verdict {
@@ -57,7 +57,7 @@ fn find_and_clear(kinds: &[&str]) {
     let check = std::thread::spawn(|| parse(json("plegwatch check -o json")));
     // A shim is stopped on its way to being forgotten.
     let is_prelude = |text: &str| kinds == ["orphan"] && text.contains("process-stopped");
-    let report = agent.until("the findings", |report| {
+    let report = report_until("the findings", |report| {
         report["findings"].as_array().unwrap().len() >= faults.len() && !is_prelude(&report["findings"].to_string())
     });
     println!("{kinds:?} named after {:.1?}", start.elapsed());
@@ -145,7 +145,7 @@ fn no_secret_of_a_hung_pod_is_shown_logged_or_stored() {
     create_pod("private", "terminationGracePeriodSeconds: 1,", container);
     // A freeze puts the workload and its probe into the chain.
     let _fault = Fault::cause("frozen", "private");
-    agent.until("the finding", |report| report["findings"][0]["pod"]["name"] == "private");
+    report_until("the finding", |report| report["findings"][0]["pod"]["name"] == "private");
     eventually("the incident", || sh("plegwatch incidents").contains("private").then_some(()));
     let shown = sh("set +e; exec 2>&1
         for output in text json npd; do plegwatch check -o $output; plegwatch status -o $output; done

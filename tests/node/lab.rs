@@ -126,12 +126,8 @@ impl Agent {
         sh(&format!("rm -rf {}", Self::STATE));
         sh(&format!("systemd-run -q --collect -u test-agent /opt/extra/plegwatch run {arguments}"));
         let agent = Self;
-        agent.until("a complete report", |report| report["complete"] == true);
+        report_until("a complete report", |report| report["complete"] == true);
         agent
-    }
-
-    pub fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        report_until(what, holds)
     }
 
     pub fn log(&self) -> String {

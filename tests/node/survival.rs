@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::lab::{Agent, Fault, Undo, eventually, sh};
+use crate::lab::{Agent, Fault, Undo, eventually, report_until, sh};
 use crate::repair_rig::state;
 use crate::ship::{await_condition, events};
 use crate::verdict::{alarms, await_health};
@@ -22,7 +22,7 @@ fn a_hung_api_server_holds_up_neither_a_finding_nor_its_later_delivery() {
     sh("fault running unheard");
     let fault = Fault::cause("shim-stop", "unheard");
     let hang = Undo::after("systemctl kill -s STOP kube-apiserver", "systemctl kill -s CONT kube-apiserver");
-    agent.until("the finding", |report| report["findings"][0]["pod"]["name"] == "unheard");
+    report_until("the finding", |report| report["findings"][0]["pod"]["name"] == "unheard");
     eventually("the outage in the log", || agent.log().contains("will keep trying").then_some(()));
     sh("curl -sf 127.0.0.1:20280/healthz");
     drop(hang);
@@ -41,7 +41,7 @@ fn a_full_disk_stops_repair_and_nothing_else_until_there_is_room() {
     );
     let agent = Agent::start("--state-dir /mnt/full/state --repair on");
     let fault = Fault::cause("shim-stop", "cramped");
-    agent.until("the finding", |report| report["findings"][0]["pod"]["name"] == "cramped");
+    report_until("the finding", |report| report["findings"][0]["pod"]["name"] == "cramped");
     let is_refusal = |line: &str| line.contains("No space left") && line.contains("resume");
     eventually("the refusal", || agent.log().lines().any(is_refusal).then_some(()));
     assert_eq!(state(&fault.truth["pid"]), "T");

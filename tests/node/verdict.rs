@@ -38,5 +38,5 @@ pub fn alarms(agent: &Agent) -> Vec<String> {
 }
 
 pub fn await_health(agent: &Agent) {
-    agent.until("health", |report| report["status"] == "healthy");
+    report_until("health", |report| report["status"] == "healthy");
 }

@@ -129,7 +129,7 @@ fn look_alikes_get_their_own_verdicts_and_one_event_each_and_never_a_stall() {
     let _half_created = Fault::cause("half-created", "why-half");
     azure_errors_name_the_right_disks("why-volume");
 
-    agent.until("the half-created sandbox", |report| report["findings"][0]["half_created"] == true);
+    report_until("the half-created sandbox", |report| report["findings"][0]["half_created"] == true);
     expect("pod/why-half", "half-created", Some(true), &["cni-hung", "network namespace", "plegwatch repair"]);
     until_it_says(&format!("why-half {FROM_A_LAPTOP}"), "cni-hung");
     expect(&format!("pod/why-half {FROM_A_LAPTOP}"), "half-created", Some(true), &["cni-hung", "network namespace"]);
@@ -165,7 +165,7 @@ fn a_real_stall_names_the_culprit_to_its_victims_with_or_without_an_agent() {
     let agent = Agent::start(WITH_CLUSTER);
     let lock = Fault::cause("lock", "why-lock");
     let culprit = ["default/why-lock", "process-stopped"];
-    agent.until("a stall", |report| report["status"] == "stalled");
+    report_until("a stall", |report| report["status"] == "stalled");
     until_it_says(&format!("app-0 {FROM_A_LAPTOP}"), "PLEG is stalled");
     for place in ["", FROM_A_LAPTOP] {
         for target in ["pod/why-lock", "pod/app-0", "node/lab", ""] {
