@@ -24,6 +24,7 @@ pub struct Schedule {
     scanning: bool,
     last_scan: Option<Time>,
     next_full_scan: Time,
+    next_node_scan: Time,
     last_sweep: Time,
     next_sweep: Time,
     next_pipe_count: Time,
@@ -53,7 +54,7 @@ impl Schedule {
     pub fn reconnected(&mut self, now: Time) {
         self.connected = self.has_connected.then_some(now);
         if self.has_connected {
-            self.next_full_scan = now;
+            (self.next_full_scan, self.next_node_scan) = (now, now);
         }
         self.has_connected = true;
     }
@@ -111,6 +112,7 @@ impl Detector {
         (schedule.scanning, schedule.last_scan) = (true, Some(now));
         Wanted {
             everything: due(&mut schedule.next_full_scan, half_sweep),
+            node: due(&mut schedule.next_node_scan, half_sweep * 2),
             daemons: !containers.is_empty()
                 || self.calls.stuck(now).next().is_some()
                 || self.signs.iter().any(|sign| sign.container.is_none()),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::os::unix::fs::FileTypeExt;
 
+use procfs::LoadAverage;
 use rustix::process::Pid;
 
 use super::cgroup::Hierarchy;
@@ -69,8 +70,7 @@ pub fn read(proc: &Proc, pids: &Hierarchy, daemons: &[i32]) -> Limits {
 }
 
 /// The load average lags behind a sudden rush, so those that are ready to run now count too.
-pub fn crowding(proc: &Proc) -> Option<f64> {
-    let load = proc.load()?;
+pub fn crowding(load: &LoadAverage) -> Option<f64> {
     // plegwatch itself may be confined to fewer CPUs than the node has.
     let cpus = rustix::thread::sched_getaffinity(Some(Pid::INIT)).ok()?.count();
     Some(f64::from(load.one).max(load.cur.into()) / f64::from(cpus))
@@ -95,5 +95,5 @@ pub fn pipe_pages(proc: &Proc, descriptors: &Descriptors<'_>) -> Option<Gauge> {
         (target.starts_with("pipe:") || is_fifo(target, holders[0])) && holders.iter().any(|(pid, _)| is_roots(*pid))
     });
     // Zero switches the limit off.
-    Some(Gauge { value: pipes.count() as f64 * PAGES_PER_PIPE, limit }).filter(|_| limit > 0.0)
+    (limit > 0.0).then(|| Gauge { value: pipes.count() as f64 * PAGES_PER_PIPE, limit })
 }

@@ -33,8 +33,10 @@ use crate::runtime::{Container, Id, Runtime};
 /// What the detector wants the next scan to read, besides what looks wrong by itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wanted {
-    /// Every process and every container's freezer, with the node's limits and programs.
+    /// Every process and every container's freezer.
     pub everything: bool,
+    /// The node's limits and programs, and the daemons.
+    pub node: bool,
     /// Every thread of the daemons and kubelet.
     pub daemons: bool,
     pub containers: BTreeSet<Id>,

@@ -69,6 +69,21 @@ impl From<Stat> for Sample {
     }
 }
 
+/// A process's CPU time over all its threads. It costs a tenth of what `stat` does, and takes no lock that may block.
+#[derive(Clone, Copy)]
+pub struct CpuClock(ClockId);
+
+impl CpuClock {
+    /// None unless this is the pid of a process; a further thread's is not.
+    pub fn of(pid: i32) -> Option<Self> {
+        nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid)).ok().map(Self)
+    }
+
+    pub fn time(self) -> Option<Duration> {
+        self.0.now().ok().map(Duration::from)
+    }
+}
+
 impl Proc {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), beacon: Arc::default(), blocked: Vec::new(), denied: RefCell::default() }
@@ -153,16 +168,6 @@ impl Proc {
         }
     }
 
-    /// To the nanosecond, over all threads. It costs a tenth of what `stat` does, and takes no lock that may block.
-    pub fn cpu_time(&self, pid: i32) -> Option<Duration> {
-        clock(pid)?.now().ok().map(Duration::from)
-    }
-
-    /// Whether this is the pid of a process, and not of one of its further threads. It opens no file.
-    pub fn exists(&self, pid: i32) -> bool {
-        clock(pid).is_some()
-    }
-
     pub fn load(&self) -> Option<LoadAverage> {
         LoadAverage::from_read(self.file(&self.path("loadavg"))?.as_bytes()).ok()
     }
@@ -215,10 +220,6 @@ impl Proc {
 /// The value of a `Key: value` line.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
-}
-
-fn clock(pid: i32) -> Option<ClockId> {
-    nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid)).ok()
 }
 
 fn sample_of_status(status: &str) -> Option<Sample> {

@@ -68,7 +68,9 @@ impl Scanner {
             _ if *wanted == Wanted::default() => Depth::Glance,
             _ => Depth::Listing,
         };
-        let mut stirred = self.table.refresh(&self.proc, depth);
+        let load = self.proc.load();
+        let mut stirred =
+            self.table.refresh(&self.proc, depth, load.as_ref().map(|load| load.latest_pid.cast_signed()));
         let runtime = self.locate(stirred);
         let mut scan =
             Scan { kubernetes: self.max_pods.is_some(), max_pods: self.max_pods, ..Scan::of(runtime.clone()) };
@@ -90,7 +92,7 @@ impl Scanner {
         for pid in self.examine(wanted, &daemons, &mut scan) {
             self.table.watch(pid);
         }
-        if wanted.everything {
+        if wanted.node {
             let shims: Vec<i32> = self.shims.iter().filter_map(|id| self.cast.get(id)?.shim).collect();
             scan.limits = Some(limits::read(&self.proc, &self.pids, &daemons));
             scan.programs = Some(programs::find(&self.proc, &self.table, &daemons, &shims));
@@ -100,7 +102,7 @@ impl Scanner {
             sample.is_none_or(|sample| sample.state == 'Z' && sample.threads == 1)
         };
         scan.gone = wanted.pids.iter().filter(is_gone).copied().collect();
-        scan.crowding = limits::crowding(&self.proc).unwrap_or_default();
+        scan.crowding = load.as_ref().and_then(limits::crowding).unwrap_or_default();
         scan.shims = self.shims.clone();
         scan.denied = self.proc.denied.take();
         scan
@@ -181,7 +183,7 @@ impl Scanner {
             examined: Vec::new().into(),
         };
         let is_stopped = |pid: &i32| self.table.sample(*pid).is_some_and(|sample| matches!(sample.state, 'T' | 't'));
-        if wanted.daemons || wanted.everything || daemons.iter().any(is_stopped) {
+        if wanted.daemons || wanted.node || daemons.iter().any(is_stopped) {
             scan.daemons = daemons.iter().filter_map(|pid| examiner.alone(*pid)).collect();
         }
         let dying = if wanted.everything { self.dying() } else { BTreeSet::new() };

@@ -54,7 +54,8 @@ impl Sender {
         for target in named {
             if !targets.iter().any(|noted| noted.pid == target.pid) {
                 // One that has become the workload takes its descendants with it.
-                let family = Some(family::descendants(target)?).filter(|_| family::is_unchanged(target));
+                let descendants = family::descendants(target)?;
+                let family = family::is_unchanged(target).then_some(descendants);
                 targets.push(target.clone());
                 targets.extend(without_workloads(family.unwrap_or_default(), is_exec));
             }

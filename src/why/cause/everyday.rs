@@ -110,8 +110,9 @@ pub fn unexplained(pod: &Pod) -> Explanation {
 pub fn standing(pod: &Pod, now: Timestamp) -> String {
     let since = age(pod.since, now);
     let unfinished = || pod.containers.iter().filter(|container| !container.done);
-    let ended =
-        unfinished().find_map(|it| Some((&it.name, it.exit.as_ref()?)).filter(|_| matches!(it.state, State::Ended(_))));
+    let ended = unfinished()
+        .filter(|it| matches!(it.state, State::Ended(_)))
+        .find_map(|it| Some((&it.name, it.exit.as_ref()?)));
     let waiting = unfinished().find_map(|container| match &container.state {
         State::Waiting { reason, .. } if !reason.is_empty() => Some(format!(" ({reason})")),
         _ => None,

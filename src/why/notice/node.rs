@@ -16,7 +16,8 @@ use crate::why::cause::readiness;
 use crate::why::facts::{Machine, Reach, internal_addresses, kubelet_port};
 use crate::why::{local, read};
 
-/// One TLS handshake at this interval is lost in the agent's budget.
+/// While kubelet answers. Each knock is a TLS handshake, which costs as much as two scans.
+const CALM_INTERVAL: Duration = Duration::from_secs(60);
 const KNOCK_INTERVAL: Duration = Duration::from_secs(20);
 /// Failures in a row. Three outlast a restart of kubelet.
 const KNOCKS: u32 = 3;
@@ -45,7 +46,7 @@ pub async fn watch(client: &Client, context: &Context) {
                 reach = knock(&machine).await;
                 examine(Machine { reach, ..machine.clone() }, context).await;
             }
-            sleep(KNOCK_INTERVAL).await;
+            sleep(if failures == 0 { CALM_INTERVAL } else { KNOCK_INTERVAL }).await;
         }
     };
     tokio::join!(readiness, port);
