@@ -79,7 +79,7 @@ impl Detector {
             diagnoses.iter().chain(&suspects).any(|diagnosis| diagnosis.finding.cause == Cause::PipeDeadlock);
 
         let findings: Vec<_> = diagnoses.iter().map(|diagnosis| diagnosis.finding.clone()).collect();
-        let (limits, mut warnings) = self.limits(&versions);
+        let (limits, mut warnings) = self.limits(&versions, now);
         warnings.extend(self.scan.iter().flat_map(|scan| self.blind_spots(scan)));
         let report = Report {
             schema: report::SCHEMA,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Detector;
+use super::{Detector, Time};
 use crate::host::Gauge;
 use crate::report::{Limit, Versions, Warning};
 use crate::runtime::KUBELET_REPLY_LIMIT;
@@ -18,7 +18,7 @@ const PRESSURE_LIMIT: f64 = 50.0;
 const MIB: f64 = (1 << 20) as f64;
 
 impl Detector {
-    pub(super) fn limits(&self, versions: &Versions) -> (Vec<Limit>, Vec<Warning>) {
+    pub(super) fn limits(&mut self, versions: &Versions, now: Time) -> (Vec<Limit>, Vec<Warning>) {
         let (mut limits, mut warnings) = (Vec::new(), Vec::new());
         let mut watch = |name: &str, gauge: Option<Gauge>, near: f64, words: &dyn Fn(f64, f64) -> String| {
             let Some(gauge @ Gauge { value, limit }) = gauge else { return };
@@ -48,7 +48,15 @@ impl Detector {
             )
         });
         let relist = self.latency.projected_relist(self.inventory.len()).as_secs_f64();
-        watch("relist-seconds", Some(gauge(relist, PLEG_THRESHOLD.as_secs_f64())), NEAR_IN_TIME, &|value, limit| {
+        let relist = gauge(relist, PLEG_THRESHOLD.as_secs_f64());
+        if self.complete && relist.share() < NEAR_IN_TIME {
+            self.last_quick_relist = Some(now);
+        }
+        // A busy moment must not count, and the latencies of one may stand until the next sweep.
+        let lasting = self.settings.sweep_interval.get() * 3 / 2;
+        let near =
+            if self.last_quick_relist.is_none_or(|last| now >= last + lasting) { NEAR_IN_TIME } else { f64::INFINITY };
+        watch("relist-seconds", Some(relist), near, &|value, limit| {
             format!("a relist of every container would take {value:.0} s of the {limit} s that PLEG is allowed")
         });
         watch("pids", self.limits.pids, NEAR, &|value, limit| {

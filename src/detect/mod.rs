@@ -70,6 +70,8 @@ pub struct Detector {
     printed_versions: Versions,
     limits: Limits,
     pipe_pages: Option<Gauge>,
+    /// When a projected relist was last far from its limit.
+    last_quick_relist: Option<Time>,
     stale_shims: usize,
     complete: bool,
 }
@@ -94,6 +96,7 @@ impl Detector {
             printed_versions: Versions::new(),
             limits: Limits::default(),
             pipe_pages: None,
+            last_quick_relist: None,
             stale_shims: 0,
             complete: false,
         }

@@ -172,10 +172,24 @@ fn when_every_status_hangs_the_daemon_is_blamed_and_few_calls_are_left_in_it() {
 }
 
 #[test]
+fn one_slow_sweep_is_no_warning() {
+    let mut node = Node::new(100);
+    node.latency = Box::new(|call| Duration::from_millis(if call.kind.is_status() { 600 } else { 0 }));
+    node.run(70);
+    node.latency = Box::new(|_| Duration::ZERO);
+    let relist = node.report.limits.iter().find(|limit| limit.name == "relist-seconds").unwrap();
+    assert!(relist.value > relist.limit / 2.0);
+    for _ in 0..90 {
+        node.run(1);
+        assert_eq!(node.report.warnings, []);
+    }
+}
+
+#[test]
 fn a_relist_that_would_take_too_long_is_first_a_warning_and_then_overload() {
     let mut node = Node::new(100);
     node.latency = Box::new(|call| Duration::from_millis(if call.kind.is_status() { 500 } else { 0 }));
-    node.run(90);
+    node.run(150);
     assert_eq!((&*node.report.warnings[0].kind, node.report.status), ("relist-seconds", Status::Healthy));
     node.latency = Box::new(|call| Duration::from_millis(if call.kind.is_status() { 1200 } else { 0 }));
     node.run(90);
