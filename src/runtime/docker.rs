@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bollard::errors::Error;
-use bollard::models::{ContainerStateStatusEnum, ContainerSummary, ContainerSummaryStateEnum};
-use bollard::query_parameters::ListContainersOptions;
+use bollard::models::ContainerStateStatusEnum;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, ClientVersion};
 use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{HOST, HeaderValue, SERVER};
 use hyper::{Request, Response};
@@ -21,7 +21,7 @@ use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::OnceCell;
 
 use super::call::foreign;
-use super::{Call, CallKind, Caller, Container, Failure, REPAIR_ANNOTATION, REPLY_LIMIT, Reply, State, is_opt_out};
+use super::{Call, CallKind, Caller, Failure, REPLY_LIMIT, Reply, State, docker_list};
 
 /// bollard insists on a timeout. Ten years is none.
 const NO_TIMEOUT_SECONDS: u64 = 10 * 365 * 86_400;
@@ -49,11 +49,7 @@ impl Docker {
 
     async fn ask(&self, call: Call) -> Result<Reply, Error> {
         Ok(match call.kind {
-            CallKind::DockerList => {
-                let all = ListContainersOptions { all: true, ..Default::default() };
-                let list = self.client().await?.list_containers(Some(all)).await?;
-                Reply::List { containers: list.into_iter().map(container).collect(), bytes: 0 }
-            }
+            CallKind::DockerList => self.list().await?,
             CallKind::DockerInspect => match self.client().await?.inspect_container(&call.target(), None).await {
                 Ok(details) => Reply::Status(match details.state.and_then(|state| state.status) {
                     Some(ContainerStateStatusEnum::CREATED) => State::Created,
@@ -74,7 +70,7 @@ impl Docker {
                 Reply::Alive(versions.collect())
             }
             _ => {
-                let reply = self.ping().await?;
+                let reply = self.get("/_ping").await?;
                 let server = reply.headers().get(SERVER).and_then(|server| server.to_str().ok());
                 let version = server.and_then(|server| server.strip_prefix("Docker/")?.split(' ').next());
                 Reply::Alive(version.map(|version| ("docker".to_owned(), foreign(version))).into_iter().collect())
@@ -82,14 +78,30 @@ impl Docker {
         })
     }
 
-    async fn ping(&self) -> Result<Response<Incoming>, Error> {
-        send(self.socket.clone(), Request::get("/_ping").body(bollard::body_full(Bytes::new()))?).await
+    /// Past bollard, which would hold every field of every container at once: several times the reply's size.
+    async fn list(&self) -> Result<Reply, Error> {
+        let version = self.client().await?.client_version();
+        let (head, mut frames) = self.get(&format!("/v{version}/containers/json?all=true")).await?.into_parts();
+        let mut body = Vec::new();
+        while let Some(frame) = frames.frame().await {
+            body.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        }
+        if !head.status.is_success() {
+            let message = docker_list::refusal(&body).unwrap_or_else(|| head.status.to_string());
+            return Err(Error::DockerResponseServerError { status_code: head.status.as_u16(), message });
+        }
+        let list = |containers| Reply::List { containers, bytes: 0 };
+        Ok(docker_list::containers(&body).map_or(Reply::Failed(Failure::Garbled), list))
+    }
+
+    async fn get(&self, path: &str) -> Result<Response<Incoming>, Error> {
+        send(self.socket.clone(), Request::get(path).body(bollard::body_full(Bytes::new()))?).await
     }
 
     /// Negotiates from the header of a ping, because `/version` makes dockerd run runc, which may be what hangs.
     async fn client(&self) -> Result<&bollard::Docker, Error> {
         let negotiate = async || {
-            let ping = self.ping().await?;
+            let ping = self.get("/_ping").await?;
             let offered = ping.headers().get("api-version").and_then(|version| api_version(version.to_str().ok()?));
             let version = offered.filter(|offered| offered < API_DEFAULT_VERSION).unwrap_or(*API_DEFAULT_VERSION);
             let socket = self.socket.clone();
@@ -131,24 +143,6 @@ impl AsyncRead for Capped {
 fn api_version(header: &str) -> Option<ClientVersion> {
     let (major, minor) = header.split_once('.')?;
     Some(ClientVersion { major_version: major.parse().ok()?, minor_version: minor.parse().ok()? })
-}
-
-fn container(summary: ContainerSummary) -> Container {
-    let labels = summary.labels.unwrap_or_default();
-    let sandbox = labels.get("io.kubernetes.docker.type").is_some_and(|kind| kind == "podsandbox");
-    let mut container = Container::labelled(&summary.id.unwrap_or_default(), &labels, sandbox);
-    if let ("", Some([name, ..])) = (container.name.as_str(), summary.names.as_deref()) {
-        container.name = foreign(name.trim_start_matches('/'));
-    }
-    container.sandbox_id = labels.get("io.kubernetes.sandbox.id").map(|id| foreign(id).into());
-    container.opted_out = sandbox && is_opt_out(labels.get(&format!("annotation.{REPAIR_ANNOTATION}")));
-    container.state = match summary.state {
-        Some(ContainerSummaryStateEnum::CREATED) => State::Created,
-        Some(ContainerSummaryStateEnum::RUNNING) => State::Running,
-        Some(ContainerSummaryStateEnum::PAUSED) => State::Paused,
-        _ => State::Exited,
-    };
-    container
 }
 
 fn reply_of(error: Error) -> Reply {

@@ -5,6 +5,7 @@ mod call;
 mod containerd;
 mod cri;
 mod docker;
+mod docker_list;
 mod grpc;
 
 use std::future;
