@@ -32,8 +32,8 @@ start_agent() {
 
 main_pid() { systemctl show -p MainPID --value "$1"; }
 
-# status_field UNIT FIELD, from /proc/PID/status
-status_field() { awk -v field="$2:" '$1 == field { print $2 }' "/proc/$(main_pid "$1")/status"; }
+# status_field PID FIELD
+status_field() { awk -v field="$2:" '$1 == field { print $2 }' "/proc/$1/status"; }
 
 # The runtime's own client, and the arguments with which health-checker probes the runtime and repairs nothing.
 if [[ $RUNTIME == docker ]]; then
