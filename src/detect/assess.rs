@@ -121,6 +121,9 @@ impl Detector {
                 hanging.any(|stuck| memory.is_confirmed_after(stuck.since + self.settings.hung_after.get()))
             };
             case.ripe |= before.get(&case.subject).is_some_and(still_hangs);
+            if case.ripe && matches!(case.subject, Subject::Unit(_)) {
+                case.calls.iter().for_each(|stuck| self.calls.note_held_up(&stuck.call));
+            }
             // What is left of a finding that has eased must earn a new verdict.
             let earlier = before.remove(&case.subject).filter(|memory| case.ripe || memory.identity.is_none());
             let mut memory = earlier.unwrap_or(Memory { opened: now, ..Memory::default() });

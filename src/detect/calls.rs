@@ -44,6 +44,8 @@ struct Record {
     in_flight: bool,
     started: Option<Time>,
     latency: Duration,
+    /// Whether its last flight waited on a container that was found hung.
+    held_up: bool,
     bad: Option<Box<Stuck>>,
     /// The last good answer: when it was asked for, and the state that it gave.
     answer: Option<(Time, Option<State>)>,
@@ -126,7 +128,7 @@ impl Calls {
         if record.in_flight {
             return false;
         }
-        (record.in_flight, record.queued, record.started) = (true, false, Some(now));
+        (record.in_flight, record.queued, record.held_up, record.started) = (true, false, false, Some(now));
         self.open.insert(call.clone());
         true
     }
@@ -206,6 +208,14 @@ impl Calls {
     /// When the last call that was answered well was made.
     pub fn answered(&self, call: &Call) -> Option<Time> {
         Some(self.records.get(call)?.answer?.0)
+    }
+
+    pub fn note_held_up(&mut self, call: &Call) {
+        self.records.get_mut(call).into_iter().for_each(|record| record.held_up = true);
+    }
+
+    pub fn was_held_up(&self, call: &Call) -> bool {
+        self.records.get(call).is_some_and(|record| record.held_up)
     }
 
     pub fn last_latency(&self, call: &Call) -> Duration {

@@ -148,9 +148,10 @@ impl Detector {
 
     fn returned(&mut self, call: &Call, reply: Reply, now: Time) {
         let Some(latency) = self.calls.returned(call, &reply, now) else { return };
-        // A call that waited out a halt of the daemon, or of kubelet's dockershim, says nothing of the node's speed.
+        // A call that waited out a hung container, or a halted daemon or dockershim, says nothing of the node's speed.
         let is_halt = |sign: &Sign| sign.halts(Role::Daemon) || sign.halts(Role::Kubelet);
-        let was_held_up = latency >= Duration::from_secs(1) && self.signs.iter().any(is_halt);
+        let was_held_up =
+            self.calls.was_held_up(call) || (latency >= Duration::from_secs(1) && self.signs.iter().any(is_halt));
         if !was_held_up && !matches!(reply, Reply::Failed(_) | Reply::Silent) {
             self.latency.record(call, latency, self.inventory.len(), now);
         }

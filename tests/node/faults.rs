@@ -66,7 +66,7 @@ fn find_and_clear(kinds: &[&str]) {
 
     faults.iter().for_each(Fault::release);
     let start = Instant::now();
-    await_health(&agent);
+    await_health();
     println!("{kinds:?} cleared after {:.1?}", start.elapsed());
     let mut ids: Vec<_> = alarms(&agent)
         .iter()

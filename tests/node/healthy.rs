@@ -12,7 +12,7 @@ use crate::verdict::{alarms, await_health, parse};
 const LONG: Duration = Duration::from_secs(20);
 
 fn assert_no_alarm(agent: &Agent) {
-    await_health(agent);
+    await_health();
     assert_eq!(alarms(agent), [""; 0]);
     let report = parse(json("plegwatch check -o json"));
     assert_eq!(report.status, Status::Healthy, "{report:#?}");

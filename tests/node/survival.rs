@@ -29,7 +29,7 @@ fn a_hung_api_server_holds_up_neither_a_finding_nor_its_later_delivery() {
     await_condition("ContainerHung", "True");
     eventually("the event", || events("unheard", "ContainerHung").pop());
     fault.release();
-    await_health(&agent);
+    await_health();
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_full_disk_stops_repair_and_nothing_else_until_there_is_room() {
     eventually("the refusal", || agent.log().lines().any(is_refusal).then_some(()));
     assert_eq!(state(&fault.truth["pid"]), "T");
     sh("rm /mnt/full/ballast");
-    await_health(&agent);
+    await_health();
     eventually("the record", || {
         sh("plegwatch incidents --state-dir /mnt/full/state").contains("cramped").then_some(())
     });
@@ -63,6 +63,6 @@ fn a_minute_asleep_with_calls_in_flight_raises_no_alarm() {
         done
         kill -STOP $agent; kill -CONT $daemon; sleep 60; kill -CONT $agent");
     sleep(Duration::from_secs(20));
-    await_health(&agent);
+    await_health();
     assert_eq!(alarms(&agent), [""; 0]);
 }

@@ -3,7 +3,7 @@
 use plegwatch::report::{Cause, Finding, Report};
 use serde_json::Value;
 
-use crate::lab::{Agent, Fault, json, put};
+use crate::lab::{Agent, Fault, json, put, report_until};
 
 /// The pod, the container, the cause and whether it blocks PLEG. The names are empty where the fault is the node's.
 pub type Verdict = (String, String, Cause, bool);
@@ -37,6 +37,6 @@ pub fn alarms(agent: &Agent) -> Vec<String> {
     agent.log().lines().filter(|line| line.contains("blocks_pleg")).map(str::to_owned).collect()
 }
 
-pub fn await_health(agent: &Agent) {
+pub fn await_health() {
     report_until("health", |report| report["status"] == "healthy");
 }

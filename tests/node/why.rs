@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::lab::{self, Agent, Fault, eventually, sh, try_sh};
+use crate::lab::{self, Agent, Fault, eventually, report_until, sh, try_sh};
 use crate::ship::{events, own_conditions};
 
 const WITH_CLUSTER: &str = "--kubeconfig /root/.kube/config";
@@ -102,7 +102,7 @@ fn azure_errors_name_the_right_disks(pod: &str) {
 /// One test, because the agent takes a minute to notice each, and they can share that minute.
 #[test]
 fn look_alikes_get_their_own_verdicts_and_one_event_each_and_never_a_stall() {
-    let agent = Agent::start(WITH_CLUSTER);
+    let _agent = Agent::start(WITH_CLUSTER);
     expect("pod/app-0", "healthy", Some(false), &[]);
     expect("statefulset/app", "healthy", Some(false), &[]);
     let _volume = Fault::cause("volume", "why-volume");

@@ -172,6 +172,22 @@ fn when_every_status_hangs_the_daemon_is_blamed_and_few_calls_are_left_in_it() {
 }
 
 #[test]
+fn lists_that_waited_for_one_hung_container_after_another_make_no_overload() {
+    let mut node = Node::new(20);
+    for pod in 0..10 {
+        node.scene(pod).shim = Some(process(50 + pod as i32, Role::Shim, Wait::Stopped));
+        let is_held = move |call: &Call| call.kind == CallKind::ListContainers || call.id == Some(id(pod, false));
+        node.latency = Box::new(move |call| if is_held(call) { NEVER } else { Duration::ZERO });
+        node.run(6);
+        node.scan.scenes.clear();
+        node.latency = Box::new(|_| Duration::ZERO);
+        node.run(1);
+    }
+    node.run(60);
+    assert_eq!(node.causes().iter().map(|(cause, _)| *cause).collect::<Vec<_>>(), [Cause::ProcessStopped; 10]);
+}
+
+#[test]
 fn one_slow_sweep_is_no_warning() {
     let mut node = Node::new(100);
     node.latency = Box::new(|call| Duration::from_millis(if call.kind.is_status() { 600 } else { 0 }));
