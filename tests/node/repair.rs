@@ -168,13 +168,13 @@ fn a_half_created_sandbox_and_the_shim_of_a_deleted_pod_are_released_on_request(
 
 #[test]
 #[ignore = "long"]
-fn a_frozen_container_is_thawed_once_its_deletion_waits_on_it() {
+fn a_frozen_container_that_no_call_waits_on_is_thawed_only_on_request() {
     for how in [Install::DaemonSet, Install::Systemd] {
         let rig = Rig::install(how, Pace::Quick, json!({}));
         let _fault = Fault::cause("frozen", "cold");
         rig.await_note("cold", "RepairWaiting", "no call waits on the frozen cgroup");
         assert_eq!(rig.count("started"), 0);
-        sh("kubectl delete pod cold --timeout=150s");
-        rig.await_note("cold", "RepairSucceeded", "thaw the cgroup");
+        assert!(sh("plegwatch repair --step thaw --yes").contains("thaw the cgroup"));
+        sh("timeout 30 kubectl exec cold -- true");
     }
 }
