@@ -7,15 +7,36 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::BoxFuture;
 use k8s_cri::v1 as cri;
 use prost::Message;
+use prost::bytes::Bytes;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
 use super::call::foreign;
-use super::{Call, CallKind, Caller, Container, REPAIR_ANNOTATION, Reply, State, grpc, is_opt_out};
+use super::{Call, CallKind, Caller, Container, Failure, REPAIR_ANNOTATION, Reply, State, grpc, is_opt_out};
 
 pub struct Cri {
     channel: Channel,
     alpha: AtomicBool,
+}
+
+/// Either list, with its entries still encoded: all at once they would take several times the reply's size.
+#[derive(Message)]
+struct ListReply {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    entries: Vec<Bytes>,
+}
+
+/// Either status, without the labels, annotations and mounts that make up most of it.
+#[derive(Message)]
+struct StatusReply {
+    #[prost(message, tag = "1")]
+    status: Option<StateOnly>,
+}
+
+#[derive(Message)]
+struct StateOnly {
+    #[prost(int32, tag = "3")]
+    state: i32,
 }
 
 impl Caller for Cri {
@@ -32,25 +53,17 @@ impl Cri {
     /// Never verbose: a verbose reply holds the environment, and takes locks that PLEG's calls do not.
     async fn ask(&self, call: Call) -> Result<Reply, Status> {
         Ok(match call.kind {
-            CallKind::ListSandboxes => {
-                let list: cri::ListPodSandboxResponse =
-                    self.unary("ListPodSandbox", cri::ListPodSandboxRequest::default()).await?;
-                Reply::List { bytes: list.encoded_len(), containers: list.items.iter().map(sandbox).collect() }
-            }
-            CallKind::ListContainers => {
-                let list: cri::ListContainersResponse =
-                    self.unary("ListContainers", cri::ListContainersRequest::default()).await?;
-                Reply::List { bytes: list.encoded_len(), containers: list.containers.iter().map(container).collect() }
-            }
+            CallKind::ListSandboxes => self.list("ListPodSandbox", sandbox).await?,
+            CallKind::ListContainers => self.list("ListContainers", container).await?,
             CallKind::SandboxStatus => {
                 let request = cri::PodSandboxStatusRequest { pod_sandbox_id: call.target(), verbose: false };
-                let reply: cri::PodSandboxStatusResponse = self.unary("PodSandboxStatus", request).await?;
-                Reply::Status(reply.status.map(|status| sandbox_state(status.state)).unwrap_or_default())
+                let StatusReply { status } = self.unary("PodSandboxStatus", request).await?;
+                Reply::Status(status.map(|status| sandbox_state(status.state)).unwrap_or_default())
             }
             CallKind::ContainerStatus => {
                 let request = cri::ContainerStatusRequest { container_id: call.target(), verbose: false };
-                let reply: cri::ContainerStatusResponse = self.unary("ContainerStatus", request).await?;
-                Reply::Status(reply.status.map(|status| container_state(status.state)).unwrap_or_default())
+                let StatusReply { status } = self.unary("ContainerStatus", request).await?;
+                Reply::Status(status.map(|status| container_state(status.state)).unwrap_or_default())
             }
             CallKind::RuntimeStatus => {
                 let _: cri::StatusResponse = self.unary("Status", cri::StatusRequest::default()).await?;
@@ -61,6 +74,15 @@ impl Cri {
                 Reply::Alive(vec![(foreign(&version.runtime_name), foreign(&version.runtime_version))])
             }
         })
+    }
+
+    /// An empty request has no filter.
+    async fn list<T: Message + Default>(&self, method: &str, keep: fn(&T) -> Container) -> Result<Reply, Status> {
+        let list: ListReply = self.unary(method, ()).await?;
+        let bytes = list.encoded_len();
+        let containers = list.entries.into_iter().map(|entry| T::decode(entry).map(|entry| keep(&entry)));
+        let containers = containers.collect::<Result<_, _>>();
+        Ok(containers.map_or(Reply::Failed(Failure::Garbled), |containers| Reply::List { containers, bytes }))
     }
 
     /// Tries the version that worked last, then the other.

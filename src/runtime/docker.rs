@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bollard::errors::Error;
-use bollard::models::ContainerStateStatusEnum;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, ClientVersion};
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1;
 use hyper::header::{HOST, HeaderValue, SERVER};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
@@ -21,10 +21,12 @@ use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::OnceCell;
 
 use super::call::foreign;
-use super::{Call, CallKind, Caller, Failure, REPLY_LIMIT, Reply, State, docker_list};
+use super::{Call, CallKind, Caller, Failure, REPLY_LIMIT, Reply, docker_json};
 
 /// bollard insists on a timeout. Ten years is none.
 const NO_TIMEOUT_SECONDS: u64 = 10 * 365 * 86_400;
+/// Below the size from which glibc maps memory, and afterwards keeps twice as much.
+const PIECE: usize = 32 << 10;
 
 pub struct Docker {
     socket: PathBuf,
@@ -49,18 +51,16 @@ impl Docker {
 
     async fn ask(&self, call: Call) -> Result<Reply, Error> {
         Ok(match call.kind {
-            CallKind::DockerList => self.list().await?,
-            CallKind::DockerInspect => match self.client().await?.inspect_container(&call.target(), None).await {
-                Ok(details) => Reply::Status(match details.state.and_then(|state| state.status) {
-                    Some(ContainerStateStatusEnum::CREATED) => State::Created,
-                    Some(ContainerStateStatusEnum::RUNNING) => State::Running,
-                    Some(ContainerStateStatusEnum::PAUSED) => State::Paused,
-                    _ => State::Exited,
-                }),
-                // It answered, which is all that is asked. Engines differ in the values of fields that are not used.
-                Err(Error::JsonDataError { .. }) => Reply::Status(State::Unknown),
-                Err(error) => return Err(error),
-            },
+            CallKind::DockerList => {
+                let mut list = docker_json::List::default();
+                self.read("/containers/json?all=true", |bytes| list.push(bytes)).await?;
+                list.finish().map_or(Reply::Failed(Failure::Garbled), |containers| Reply::List { containers, bytes: 0 })
+            }
+            CallKind::DockerInspect => {
+                let mut body = Vec::new();
+                self.read(&format!("/containers/{}/json", call.target()), |bytes| body.extend(bytes)).await?;
+                Reply::Status(docker_json::inspected(&body))
+            }
             CallKind::DockerVersion => {
                 let components = self.client().await?.version().await?.components.unwrap_or_default();
                 let versions = components.into_iter().map(|component| match component.name.as_str() {
@@ -78,20 +78,19 @@ impl Docker {
         })
     }
 
-    /// Past bollard, which would hold every field of every container at once: several times the reply's size.
-    async fn list(&self) -> Result<Reply, Error> {
+    /// Hands on a good reply piece by piece. bollard would decode every field, the environment among them.
+    async fn read(&self, path: &str, mut take: impl FnMut(&[u8])) -> Result<(), Error> {
         let version = self.client().await?.client_version();
-        let (head, mut frames) = self.get(&format!("/v{version}/containers/json?all=true")).await?.into_parts();
-        let mut body = Vec::new();
-        while let Some(frame) = frames.frame().await {
-            body.extend_from_slice(&frame?.into_data().unwrap_or_default());
-        }
+        let (head, mut frames) = self.get(&format!("/v{version}{path}")).await?.into_parts();
         if !head.status.is_success() {
-            let message = docker_list::refusal(&body).unwrap_or_else(|| head.status.to_string());
+            let body = frames.collect().await?.to_bytes();
+            let message = docker_json::refusal(&body).unwrap_or_else(|| head.status.to_string());
             return Err(Error::DockerResponseServerError { status_code: head.status.as_u16(), message });
         }
-        let list = |containers| Reply::List { containers, bytes: 0 };
-        Ok(docker_list::containers(&body).map_or(Reply::Failed(Failure::Garbled), list))
+        while let Some(frame) = frames.frame().await {
+            take(&frame?.into_data().unwrap_or_default());
+        }
+        Ok(())
     }
 
     async fn get(&self, path: &str) -> Result<Response<Incoming>, Error> {
@@ -121,7 +120,7 @@ impl Docker {
 async fn send(socket: PathBuf, mut request: BollardRequest) -> Result<Response<Incoming>, Error> {
     let (reader, writer) = UnixStream::connect(socket).await?.into_split();
     let stream = tokio::io::join(Capped(reader.take(REPLY_LIMIT as u64)), writer);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) = http1::Builder::new().max_buf_size(PIECE).handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
     request.headers_mut().insert(HOST, HeaderValue::from_static("docker"));

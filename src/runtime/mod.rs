@@ -5,7 +5,7 @@ mod call;
 mod containerd;
 mod cri;
 mod docker;
-mod docker_list;
+mod docker_json;
 mod grpc;
 
 use std::future;
