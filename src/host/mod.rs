@@ -4,6 +4,7 @@ mod arguments;
 mod bundle;
 pub mod cgroup;
 mod descriptors;
+pub mod dockerd;
 mod examine;
 mod kind;
 mod kubelet;

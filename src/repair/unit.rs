@@ -9,8 +9,8 @@ use zbus::{OwnedObjectPath, OwnedVariant};
 use super::action::Target;
 use super::off_loop;
 use crate::detect::Assessment;
-use crate::host::cgroup;
 use crate::host::proc::Proc;
+use crate::host::{cgroup, dockerd};
 use crate::runtime::{Docker, Runtime};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
@@ -28,8 +28,17 @@ pub struct Facts {
     pub restarted: Vec<String>,
     /// The units of kubelet and of the other daemons.
     pub to_spare: Vec<String>,
-    /// Only for dockerd: its setting, if it could be read.
-    pub live_restore: Option<Option<bool>>,
+    /// Only for dockerd.
+    pub live_restore: Option<LiveRestore>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum LiveRestore {
+    On,
+    /// dockerd's file has changed since it was read.
+    OnUntilRestart,
+    Off,
+    Untold,
 }
 
 impl Facts {
@@ -39,10 +48,13 @@ impl Facts {
             return Some(format!("restarting {unit} would restart {spared}, which holds kubelet or another daemon"));
         }
         match self.live_restore {
-            Some(None) => {
+            Some(LiveRestore::Untold) => {
                 Some("dockerd does not say whether live-restore is on; without it a restart kills every pod".to_owned())
             }
-            Some(Some(false)) => Some("Docker's live-restore is off, so a restart would kill every pod".to_owned()),
+            Some(LiveRestore::OnUntilRestart) => Some(
+                "dockerd's configuration file is broken or no longer sets live-restore, so pods would not survive a restart".to_owned(),
+            ),
+            Some(LiveRestore::Off) => Some("Docker's live-restore is off, so a restart would kill every pod".to_owned()),
             _ if !self.is_main_process => Some(format!("the daemon is not the main process of {unit}")),
             _ if self.kill_mode != "process" => {
                 Some(format!("{unit} does not have KillMode=process, so its shims would be killed"))
@@ -89,7 +101,15 @@ impl Unit {
         let mut live_restore = None;
         if let Some(engine) = runtime.engine.as_ref().filter(|engine| engine.daemon == Some(pid)) {
             let answer = tokio::time::timeout(PATIENCE, Docker::new(&engine.path).has_live_restore()).await;
-            live_restore = Some(answer.ok().and_then(Result::ok));
+            live_restore = Some(match answer {
+                Ok(Ok(true)) => {
+                    let lasts =
+                        off_loop(move || Ok(dockerd::would_keep_live_restore(&Proc::new("/proc"), pid))).await?;
+                    if lasts { LiveRestore::On } else { LiveRestore::OnUntilRestart }
+                }
+                Ok(Ok(false)) => LiveRestore::Off,
+                _ => LiveRestore::Untold,
+            });
         }
         let read = async {
             let bus = zbus::connection::Builder::address(format!("unix:path={}", bus.display()).as_str())

@@ -113,6 +113,16 @@ fn restart_dockerd(how: Install) {
     rig.await_everywhere("", "RepairRefused", "live-restore is off", "refused");
     assert_eq!((rig.count("started"), main_pid("docker")), (0, daemon.clone()));
 
+    // A reload turns it on from a file that is then put back, before the agent can look.
+    let agent = "$(pgrep -of 'plegwatch run')";
+    sh(&format!(
+        "kill -STOP {agent}; cp /etc/docker/daemon.json /run/lab/off.json; {}
+         cp /run/lab/off.json /etc/docker/daemon.json; kill -CONT {agent}",
+        set_live_restore(true)
+    ));
+    rig.await_note("", "RepairRefused", "no longer sets live-restore");
+    assert_eq!((rig.count("started"), main_pid("docker")), (0, daemon.clone()));
+
     sh(&set_live_restore(true));
     rig.await_note("", "RepairSucceeded", "restart the unit of dockerd");
     assert_eq!((rig.count("started"), main_pid("docker") == daemon), (1, false));

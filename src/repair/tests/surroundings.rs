@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::repair::unit::Facts;
+use crate::repair::unit::{Facts, LiveRestore};
 use crate::repair::{slots, verify};
 
 #[test]
@@ -15,10 +15,14 @@ fn a_unit_is_restarted_only_if_pods_kubelet_and_other_daemons_survive() {
         to_spare: vec!["kubelet.service".into(), "docker.service".into(), "k3s.service".into()],
         live_restore: None,
     };
-    assert_eq!([stock(), Facts { live_restore: Some(Some(true)), ..stock() }].map(|it| it.objection()), [None, None]);
+    assert_eq!(
+        [stock(), Facts { live_restore: Some(LiveRestore::On), ..stock() }].map(|it| it.objection()),
+        [None, None]
+    );
     for (facts, words) in [
-        (Facts { live_restore: Some(Some(false)), ..stock() }, "live-restore is off"),
-        (Facts { live_restore: Some(None), ..stock() }, "does not say"),
+        (Facts { live_restore: Some(LiveRestore::Off), ..stock() }, "live-restore is off"),
+        (Facts { live_restore: Some(LiveRestore::OnUntilRestart), ..stock() }, "no longer sets"),
+        (Facts { live_restore: Some(LiveRestore::Untold), ..stock() }, "does not say"),
         (Facts { kill_mode: "control-group".into(), ..stock() }, "KillMode=process"),
         (Facts { is_main_process: false, ..stock() }, "not the main process"),
         (Facts { restarted: vec!["k3s.service".into()], ..stock() }, "would restart k3s.service"),
