@@ -30,6 +30,7 @@ pub struct Watcher {
     observations: mpsc::UnboundedReceiver<Observation>,
     now: Time,
     stepped: Instant,
+    next_report: Time,
 }
 
 impl Watcher {
@@ -53,27 +54,29 @@ impl Watcher {
             observations,
             now: Time::ZERO,
             stepped: Instant::now(),
+            next_report: Time::ZERO,
         })
     }
 
     /// Never ends. Dropping it abandons the calls in flight.
     pub async fn run(mut self, assessments: watch::Sender<Arc<Assessment>>) {
-        let mut next_report = Time::ZERO;
+        let mut has_news = false;
         loop {
-            let wake = self.act();
-            if self.now >= next_report || self.detector.is_quiet(self.now) {
+            let (wake, begins_scan) = self.act();
+            // With nothing new to say, the report can wait for the scan.
+            if (has_news || !begins_scan) && (self.now >= self.next_report || self.detector.is_quiet(self.now)) {
                 let mut assessment = self.detector.assess(self.now, Timestamp::now());
                 let is_asking = self.versions.update(&self.detector, &assessment.report, self.now);
                 Arc::make_mut(&mut assessment.report).versions_pending = is_asking;
                 assessments.send_replace(assessment.into());
-                next_report = self.now + BETWEEN_REPORTS;
+                self.next_report = self.now + BETWEEN_REPORTS;
             }
-            self.wait(wake.saturating_sub(self.now)).await;
+            has_news = self.wait(wake.saturating_sub(self.now)).await;
         }
     }
 
-    /// Returns when the detector wants to be asked again.
-    fn act(&mut self) -> Time {
+    /// Returns when the detector wants to be asked again, and whether a scan begins.
+    fn act(&mut self) -> (Time, bool) {
         let wants = self.detector.wants(self.now);
         for call in wants.calls {
             let (reply, sender, metrics) = (self.client.call(call.clone()), self.sender.clone(), self.metrics.clone());
@@ -86,21 +89,21 @@ impl Watcher {
                 let _ = sender.send(Observation::Returned(call, reply));
             });
         }
-        if let Some(wanted) = wants.scan {
-            let _ = self.scans.send(wanted);
-        }
-        wants.wake
+        (wants.wake, wants.scan.is_some_and(|wanted| self.scans.send(wanted).is_ok()))
     }
 
-    async fn wait(&mut self, at_most: Duration) {
+    /// Returns whether anything was observed.
+    async fn wait(&mut self, at_most: Duration) -> bool {
         let mut next = tokio::time::timeout(at_most, self.observations.recv()).await.ok().flatten();
         let stepped = std::mem::replace(&mut self.stepped, Instant::now());
         self.now += (self.stepped - stepped).min(at_most + SLACK);
+        let has_news = next.is_some();
         while let Some(observation) = next {
             match &observation {
                 Observation::Scanned(scan) => {
                     scan.runtime.iter().for_each(|runtime| self.client.follow(runtime));
                     scan.programs.iter().for_each(|programs| self.versions.follow(&programs.list));
+                    self.next_report = self.now;
                 }
                 Observation::Printed { component, .. } => self.versions.answered(component),
                 _ => {}
@@ -108,5 +111,6 @@ impl Watcher {
             self.detector.observe(observation, self.now);
             next = self.observations.try_recv().ok();
         }
+        has_news
     }
 }

@@ -47,7 +47,10 @@ pub fn read(proc: &Proc, pids: &Hierarchy, daemons: &[i32]) -> Limits {
     let descriptors = |pid: &i32| {
         let limits = proc.text(*pid, "limits", "limits")?;
         let limit = limits.lines().find_map(|line| line.strip_prefix("Max open files"))?.split_whitespace().next()?;
-        Some(Gauge { value: proc.numbers(*pid, "fd").len() as f64, limit: limit.parse().ok()? })
+        // From Linux 6.2 the directory's size is the count, which spares a walk through thousands.
+        let size = proc.metadata(&proc.path_of(*pid, "fd")).ok()?.len();
+        let count = if size > 0 { size as usize } else { proc.numbers(*pid, "fd").len() };
+        Some(Gauge { value: count as f64, limit: limit.parse().ok()? })
     };
     let pressure = |resource: &str| {
         let lines = proc.file(&proc.path("pressure").join(resource))?;

@@ -100,13 +100,15 @@ impl Program {
             None => command.arg0(&self.name).arg("--version"),
         };
         command.env_clear().env("PATH", &self.search_path).current_dir("/");
+        // They are Go programs, and would spend a fifth of their short life on collecting garbage and idle threads.
+        command.env("GOGC", "off").env("GOMAXPROCS", "1");
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let start = Instant::now();
         while child.try_wait()?.is_none() {
             if start.elapsed() > PATIENCE {
                 child.kill()?;
             }
-            std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_secs(1)));
+            std::thread::sleep((start.elapsed() / 32).clamp(Duration::from_millis(1), Duration::from_secs(1)));
         }
         // A wrapper's child may still hold the pipe, so take what is there and do not wait for its end.
         let mut output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;

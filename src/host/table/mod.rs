@@ -82,9 +82,9 @@ impl Table {
         let known = self.entries.len();
         let mut newcomers = Vec::new();
         if self.may_have_newcomer(latest_pid) || depth != Depth::Glance {
-            let mut listed = listing(proc);
-            self.entries.retain(|pid, entry| listed.get(pid) == Some(&entry.inode) && listed.remove(pid).is_some());
-            newcomers.extend(listed);
+            let listed = listing(proc);
+            self.entries.retain(|pid, entry| listed.get(pid) == Some(&entry.inode));
+            newcomers.extend(listed.into_iter().filter(|(pid, _)| !self.entries.contains_key(pid)));
         }
         let mut changed = self.revisit(proc, depth == Depth::Everything) || self.entries.len() != known;
         for (pid, inode) in newcomers {
