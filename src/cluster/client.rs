@@ -1,9 +1,10 @@
 //! Connections to the API server.
 
+use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
@@ -31,7 +32,11 @@ pub async fn context_client(kubeconfig: Option<&Path>, context: Option<String>) 
     client(match kubeconfig {
         Some(path) => Config::from_custom_kubeconfig(read_kubeconfig(path)?, &options).await?,
         None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
-        None => Config::infer().await.context("no kubeconfig was found; name one with --kubeconfig")?,
+        None => Config::infer().await.map_err(|error| {
+            // Each layer of kube's error repeats the ones below it.
+            let cause = error.source().unwrap_or(&error);
+            anyhow!("{cause}; name a kubeconfig with --kubeconfig or KUBECONFIG")
+        })?,
     })
 }
 

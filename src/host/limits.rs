@@ -97,6 +97,7 @@ pub fn pipe_pages(proc: &Proc, descriptors: &Descriptors<'_>) -> Option<Gauge> {
     let pipes = descriptors.by_target().iter().filter(|(target, holders)| {
         (target.starts_with("pipe:") || is_fifo(target, holders[0])) && holders.iter().any(|(pid, _)| is_roots(*pid))
     });
-    // Zero switches the limit off.
-    (limit > 0.0).then(|| Gauge { value: pipes.count() as f64 * PAGES_PER_PIPE, limit })
+    let value = pipes.count() as f64 * PAGES_PER_PIPE;
+    // A limit of zero is switched off, and no pipe at all means that root's cannot be seen.
+    (limit > 0.0 && value > 0.0).then_some(Gauge { value, limit })
 }

@@ -42,7 +42,7 @@ pub fn render(report: &Report) -> String {
         page.line(&Style::new().yellow(), &format!("Warning: {}", warning.message));
     }
     page.slowest(&report.slowest);
-    page.node(&report.node);
+    page.node(&report.node, report.status);
     page.0
 }
 
@@ -97,7 +97,8 @@ impl Page {
         let age = text::span(report.time.duration_since(finding.since).unsigned_abs());
         self.field("since", &format!("{} ({age} ago)", finding.since));
         for advisory in advisories {
-            self.field("known bug", &format!("{} The evidence matches it.", advisory_words(advisory)));
+            self.field("known bug", &advisory_words(advisory));
+            self.field("", "The evidence matches it.");
         }
         self.field("do now", &finding.advice);
         self.field("for good", &finding.lasting_fix);
@@ -128,7 +129,7 @@ impl Page {
         }
     }
 
-    fn node(&mut self, node: &Node) {
+    fn node(&mut self, node: &Node, status: Status) {
         let Some(endpoint) = &node.endpoint else { return };
         let pods =
             node.max_pods.map_or_else(|| text::count(node.pods, "pod"), |max| format!("{} of {max} pods", node.pods));
@@ -138,11 +139,11 @@ impl Page {
             String::new()
         };
         let (live, dead) = (text::count(node.containers, "live container"), node.dead_containers);
+        // A runtime that has never answered is not known to be empty.
+        let is_counted = status == Status::Healthy || node.containers + dead > 0;
+        let counts = if is_counted { format!("{pods}, {live} and {dead} dead{churn}; ") } else { String::new() };
         self.0.push('\n');
-        self.line(
-            &Style::new().dim(),
-            &format!("Node {}: {pods}, {live} and {dead} dead{churn}; {endpoint}", node.name),
-        );
+        self.line(&Style::new().dim(), &format!("Node {}: {counts}{endpoint}", node.name));
         let versions: Vec<String> = node.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
         self.line(&Style::new().dim(), &versions.join(", "));
         if let [first, .., last] = node.latency_by_density.as_slice() {

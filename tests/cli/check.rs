@@ -124,15 +124,24 @@ fn a_list_near_kubelets_limit_is_a_warning_and_one_beyond_it_a_finding() {
 }
 
 #[test]
+fn a_runtime_that_lists_nothing_is_not_called_empty() {
+    let mut rig = Rig::start(Flavour::Docker, 8);
+    rig.order(Order::Garble(Some("nonsense".to_owned())));
+    let page = printed(&rig.command(&["check", "--timeout", "1s"]).output().unwrap());
+    assert!(page.contains("docker.sock") && !page.contains("0 pods"), "{page}");
+}
+
+#[test]
 fn the_first_screen_names_the_pod_the_bug_and_its_fix_and_no_secret() {
     let mut rig = Rig::with_runc(Flavour::Docker, 8, "1.0.0-rc93");
     let truth = rig.order(Order::StartHang(3));
     let output = rig.command(&["check"]).output().unwrap();
     let page = printed(&output);
     assert!(page.starts_with("STALLED: PLEG is blocked; pod shop/db-3, pause container"), "{page}");
-    for expected in [&truth.container, "fixed in 1.0.0-rc94", "The evidence matches it", "with 7 pods", "stuck here"] {
+    for expected in [&truth.container, "fixed in 1.0.0-rc94", "The evidence matches it", "stuck here"] {
         assert!(page.contains(expected), "{expected}\n{page}");
     }
+    assert_eq!(page.contains("with 7 pods, root's pipes"), rustix::process::getuid().is_root(), "{page}");
     assert!(String::from_utf8_lossy(&output.stderr).starts_with("Suspect: pod shop/db-3"), "{page}");
     assert!(!page.contains(SECRET) && !page.contains('\x1b'), "{page}");
 }

@@ -115,7 +115,8 @@ fn bad_input_is_refused_with_its_file_line_and_cause_and_overwrites_nothing() {
     assert!(host.refusal("--from latin").contains("line 3: not UTF-8"));
     assert!(host.refusal("--from absent").contains("cannot read absent"));
     assert!(host.refusal("-n ../nodes").contains("is not a namespace's name"));
-    assert!(host.refusal("").contains("--kubeconfig"));
+    let refusal = host.refusal("");
+    assert!(refusal.contains("--kubeconfig") && refusal.matches("kube/config").count() <= 1, "{refusal}");
 }
 
 #[test]
