@@ -1,20 +1,34 @@
 //! Gives each input to every parser. Whatever one accepts must also be fit for use.
 
 #![no_main]
+#![allow(dead_code, reason = "private modules are included whole")]
 
 #[path = "../src/host/arguments.rs"]
 mod arguments;
 #[path = "../src/incidents/stacks.rs"]
 mod stacks;
+#[path = "../src/runtime"]
+mod runtime {
+    mod call;
+    pub mod docker_json;
+
+    use call::{Container, REPAIR_ANNOTATION, State, is_opt_out};
+}
+#[path = "../src/why"]
+mod why {
+    #[path = "cause/volume/message.rs"]
+    pub mod message;
+    pub mod words;
+}
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use plegwatch::config::Config;
 use plegwatch::fleet::{Analysis, Pool, Summary, rows, view};
-use plegwatch::text;
 use plegwatch::versions::{Catalogue, Version, extract};
 use plegwatch::why::Target;
+use plegwatch::{report, text};
 use tempfile::NamedTempFile;
 
 static BUILT_IN: LazyLock<Catalogue> = LazyLock::new(|| Catalogue::load(&[]).unwrap());
@@ -25,10 +39,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = Config::load(FILE.path());
     advisories(FILE.path());
     fleet(FILE.path());
+    assert_eq!(docker_list(bytes, 3), docker_list(bytes, usize::MAX));
 
     let text = String::from_utf8_lossy(bytes);
     versions(&text);
     command_line(&text);
+    event(&text);
     let _ = Summary::parse(&text).map(|summary| summary.rows().count());
     let _ = Target::parse(&text, None);
     stacks::condense(text.lines().map(str::to_owned));
@@ -62,4 +78,17 @@ fn command_line(line: &str) {
     arguments::flag(&words, "id");
     arguments::variable(&words, "PATH");
     assert!(arguments::ids(line).all(|id| id.len() == 64));
+}
+
+fn docker_list(body: &[u8], piece: usize) -> impl PartialEq + std::fmt::Debug {
+    let mut list = runtime::docker_json::List::default();
+    body.chunks(piece).for_each(|bytes| list.push(bytes));
+    list.finish()
+}
+
+fn event(message: &str) {
+    use why::message::{gist, own_disk, problem, volumes};
+
+    let _ = (problem(message), volumes(message), own_disk(message));
+    assert!(!gist(message).contains('\n'));
 }

@@ -20,6 +20,11 @@ pub fn word_after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
     Some(word.trim_matches(['"', '\'', ',', '.', ':'])).filter(|word| !word.is_empty())
 }
 
+/// Clouds write a disk as a path that ends in its name.
+pub fn disk_name(path: &str) -> &str {
+    path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(path)
+}
+
 /// Another program's message, on one line and of a readable length.
 pub fn quote(message: &str) -> String {
     shorten(&message.split_whitespace().collect::<Vec<_>>().join(" "), QUOTE_BYTES)

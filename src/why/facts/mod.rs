@@ -8,7 +8,7 @@ mod storage;
 pub use event::Event;
 pub use node::{Listener, Local, Machine, Reach, Registration, condition, internal_addresses, kubelet_port};
 pub use pod::{Container, Pod, Stage, State, Volume};
-pub use storage::{Claim, Disk, Storage, disk_name};
+pub use storage::{Claim, Disk, Storage};
 
 /// Everything that is known about one pod, apart from its node.
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 
 use super::Event;
+use crate::why::words::disk_name;
 
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
@@ -80,9 +81,4 @@ impl From<PersistentVolume> for Disk {
             exclusive: spec.access_modes.iter().flatten().all(|mode| mode.starts_with("ReadWriteOnce")),
         }
     }
-}
-
-/// Clouds write a disk as a path that ends in its name.
-pub fn disk_name(path: &str) -> &str {
-    path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(path)
 }

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::Node;
 
-use crate::why::facts::{Storage, disk_name};
-use crate::why::words::{argument, between, word_after};
+use crate::why::facts::Storage;
+use crate::why::words::{argument, between, disk_name, word_after};
 
 pub struct Vm<'a> {
     group: &'a str,

@@ -1,6 +1,6 @@
 //! Reads the attach and mount errors of Kubernetes, in its old and new wordings.
 
-use crate::why::words::{self, between, word_after};
+use crate::why::words::{self, between, disk_name, word_after};
 
 /// About two lines of a terminal.
 const GIST_BYTES: usize = 160;
@@ -103,7 +103,7 @@ pub fn volumes(message: &str) -> Vec<&str> {
 
 /// The cloud's name for the pod's own disk.
 pub fn own_disk(message: &str) -> Option<&str> {
-    between(message, "Attach volume ", " to instance").map(|path| crate::why::facts::disk_name(path.trim_matches('"')))
+    between(message, "Attach volume ", " to instance").map(|path| disk_name(path.trim_matches('"')))
 }
 
 /// The start of the error itself. Many pods call a volume `data`, and only this tells their causes apart.
